@@ -3,7 +3,7 @@
 from typing import Any
 
 from sublocale.runtime.deferred import settle_own
-from sublocale.runtime.place import finish_own_work
+from sublocale.runtime.place import announce_finished_kernels, finish_own_work
 from sublocale.runtime.scope import changed
 
 
@@ -31,3 +31,5 @@ class Boundary(changed):
             super().__exit__()
         if self._waits and not isinstance(exception[1], KeyboardInterrupt):
             finish_own_work()
+        if "observers" in self._changes:
+            announce_finished_kernels()

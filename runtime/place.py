@@ -285,3 +285,9 @@ def finish_own_work() -> None:
     for place in lifecycle.places:
         if not place.backend.fault_reported:  # any further use raises it again
             place.ordering.finish_own()
+
+
+def announce_finished_kernels() -> None:
+    """A GPU keeps a kernel's observers until then. It does not wait for those that are still running."""
+    for place in lifecycle.places:
+        place.announce_kernels()

@@ -21,7 +21,7 @@ _Keeper = TypeVar("_Keeper")
 def stand_in(keeper: _Keeper) -> _Keeper:
     """A copy to observe with, which shares the keeper's lists until the keeper is dropped, and then starts afresh.
 
-    A GPU holds on to a launch's observers until the kernel's time is asked for, which may be never.
+    A GPU holds on to the observers of a kernel that outlasts their block, until times are next asked for.
     """
     twin = copy.copy(keeper)
     weakref.finalize(keeper, type(keeper).__init__, twin).atexit = False

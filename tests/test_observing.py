@@ -1,5 +1,6 @@
 """`trace`, `timer` and `local_only`."""
 
+import gc
 import inspect
 import sys
 import threading
@@ -10,6 +11,7 @@ import pytest
 from support import slow_copy
 
 import sublocale as sl
+from sublocale.runtime.stopwatch import Stopwatch
 from sublocale.runtime import events
 
 pytestmark = pytest.mark.usefixtures("no_stray_frees")
@@ -165,6 +167,18 @@ def test_a_gpu_keeps_nothing_of_a_trace_that_is_dropped(gpu):
     del t, left
     assert [ref() for ref in dropped] == [None, None]
     assert len(launches) == 1 and sys.getrefcount(launches) <= 2  # this variable, and perhaps the argument
+
+
+@pytest.mark.parametrize("watching", [sl.trace, sl.leaks, sl.check])
+def test_blocks_that_nobody_reads_leave_no_stopwatches_behind(gpu, watching):
+    def stopwatches():
+        return sum(type(each) is Stopwatch for each in gc.get_objects())
+
+    before = stopwatches()
+    for _ in range(5):
+        with watching(), sl.on(gpu):
+            assert sl.ones(3).sum() == 3
+    assert stopwatches() <= before
 
 
 def test_looking_for_names_keeps_no_array_alive_and_spoils_no_locals(host, gpu):
