@@ -13,7 +13,7 @@ import numpy as np
 from sublocale.lang.compiler import ir
 from sublocale.lang.compiler.body import Site
 from sublocale.lang.compiler.forms import Field, Message, Scalar
-from sublocale.lang.compiler.ir import Const, Expr, Op, Type, Var
+from sublocale.lang.compiler.ir import INDEX, Const, Expr, Op, Type, Var
 from sublocale.lang.compiler.promotion import fits, literals
 from sublocale.lang.compiler.source import Source
 from sublocale.lang.compiler.values import Value
@@ -36,6 +36,11 @@ def compare(name: str, a: Expr, b: Expr | int) -> Op:
 def apply(name: str, a: Expr, *others: Expr | float) -> Op:
     """For an operation whose operands and result all have one type."""
     return Op(name, (a, *(constant(b, a.type) if isinstance(b, int | float) else b for b in others)), a.type)
+
+
+def exact(name: str, a: Expr, b: Expr | int) -> Expr:
+    """Arithmetic on positions, which cannot overflow."""
+    return Op(name, (a, constant(b, INDEX) if isinstance(b, int) else b), INDEX, exact=True)
 
 
 def select(test: Expr, a: Expr, b: Expr) -> Op:

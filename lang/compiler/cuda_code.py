@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from sublocale.lang.compiler import ir
 from sublocale.lang.compiler.ir import Const, Expr, Load, Op, Type, Var
 from sublocale.lang.compiler.quick_forms import has_quick_form
-from sublocale.lang.compiler.speculation import WITHIN
+from sublocale.lang.compiler.speculation import SHORT_LOOP, WITHIN
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "quot": "/", "rem": "%", "udiv": "/", "urem": "%"}
 _INFIX |= {"and": "&", "or": "|", "xor": "^", "shr": ">>"}
@@ -25,7 +25,6 @@ _RESERVED = frozenset(
     NULL memcpy i8 i16 i32 i64 u8 u16 u32 u64 sl threadIdx blockIdx blockDim gridDim warpSize""".split()
 )
 _SMALL_LOOP = 200  # nodes
-_LONG_LOOP = 64  # trips
 
 
 def c_type(type_: Type) -> str:
@@ -172,7 +171,7 @@ class Code:
         if not kinds & {ir.For, ir.Loop, ir.Barrier}:
             if not isinstance(loop.stop, Const):
                 return self._in_strips(loop)
-            if small and loop.stop.value > _LONG_LOOP:  # the compiler would choose 4
+            if small and loop.stop.value > SHORT_LOOP:  # the compiler would choose 4
                 self.write("#pragma unroll 16")
             elif loop.counter == WITHIN:
                 self.write("#pragma unroll")

@@ -6,6 +6,7 @@ from sublocale.lang.compiler import ir, tiling
 from sublocale.lang.compiler.cuda_code import Code, c_type, element_type
 from sublocale.lang.compiler.quick_forms import can_run_twice
 from sublocale.lang.compiler.routine import Early, Routine
+from sublocale.lang.compiler.screening import USUAL, Screen
 from sublocale.lang.compiler.tiling import THREADS
 from sublocale.lang.compiler.variant import LANE
 
@@ -19,6 +20,7 @@ class Tiles(Code):
         self._routine = routine
         self.unrolled = routine.tiling.unrolled
         self._hopes = routine.tiling.hoping > 0 and can_run_twice(routine.statements, routine.unaliased)
+        self._screens = False
         self._narrow = "u64" if routine.tiling.huge else "u32"
         self._counts = [self.name(count.name) for count in routine.counts]
         self._positions = [self.name(position.name) for position in routine.positions]
@@ -63,9 +65,15 @@ class Tiles(Code):
         self._function(name, self._routine.statements)
 
     def _halves(self, early: Early) -> None:
-        (fetch, rest), statements = self._own("fetch rest"), self._routine.statements
-        self._function(fetch, statements[: early.length], early.variables)
-        self._function(rest, statements[early.length :], early.variables)
+        routine, (fetch, screen, rest) = self._routine, self._own("fetch screen rest")
+        self._function(fetch, routine.statements[: early.length], early.variables)
+        statements, tiles = routine.statements[early.length :], routine.tiling
+        if tiles.style != "crossed" and tiles.depth * tiles.columns > 1:  # these have a careful loop to fall back on
+            screened = Screen(statements, routine.lasting, routine.fastmath)
+            if screened.checks:
+                self._function(screen, screened.tests, [*early.variables, USUAL])
+                self._screens, statements = True, screened.rest
+        self._function(rest, statements, early.variables)
 
     def _stages(self, early: Early, shape: str, where: str = "") -> list[str]:
         """Declares an array for each variable that is loaded early."""
@@ -85,33 +93,42 @@ class Tiles(Code):
         self.write(f"{body}({', '.join([*self._positions, *(self.name(v.name) for v in shared)])});", "};")
         return visit
 
-    def _unrolled(self, count: int, functions: list[str], arguments: list[str], *first: str) -> None:
-        """A loop over k for each function. If there are two, one loads early for the other."""
-        (k,), early = self._own("k"), self._routine.early
+    def _unrolled(self, count: int, body: str, arguments: list[str], *first: str) -> None:
+        """A loop over k for the body, or for each part of it. With one argument, the space is flattened."""
+        (k, usual), early = self._own("k usual"), self._routine.early
+        shared = early.variables if early else []
         stages = [f"{stage}[{k}]" for stage in self._stages(early, f"[{count}]")] if early else []
-        for function in functions:
+
+        def each(part: str, *others: ir.Var) -> None:
+            function = self._flat_visitor(part, [*shared, *others]) if len(arguments) == 1 else self._own(part)[0]
             self.write("#pragma unroll", f"for (int {k} = 0; {k} < {count}; ++{k}) {{", *first)
-            self.write(f"{function}({', '.join([*arguments, *stages])});", "}")
+            self.write(f"{function}({', '.join([*arguments, *stages, *(self.name(v.name) for v in others)])});", "}")
+
+        if early:
+            each("fetch")
+        if self._screens:
+            each("screen", USUAL)
+            self.write(f"if ({usual}) {{")
+        each("rest" if early else body)
+        self.write(*["}"] * self._screens)
 
     def _flat_tile(self) -> None:
         routine, write, end = self._routine, self.write, " * ".join(self._counts)
         (tile, first, k, usual), depth = self._own("tile first k usual"), routine.tiling.depth
-        visit = unrolled = self._flat_visitor()
         write(f"const i64 {first} = (i64){tile} * {THREADS * depth} + threadIdx.x;")
         write(f"bool {usual} = {first} + {(depth - 1) * THREADS} < {end};")
         saved = {self.name(variable.name): self.name(f"{variable.name}#before") for variable in routine.lasting}
         if self._hopes:
             self.hoping = True
             self._body(*self._own("quick_body"))
-            self.hoping, unrolled = False, self._flat_visitor("quick_body")
+            self.hoping = False
             write(*(f"const auto {before} = {name};" for name, before in saved.items()))
-        early = routine.early
-        functions = [self._flat_visitor(half, early.variables) for half in ("fetch", "rest")] if early else [unrolled]
         write(f"if ({usual}) {{")
-        self._unrolled(depth, functions, [f"{first} + {k} * {THREADS}"])
+        self._unrolled(depth, "quick_body" if self._hopes else "body", [f"{first} + {k} * {THREADS}"])
         write("}")
         if depth > 1:
             write(f"if (!{usual}) {{", *(f"{name} = {before};" for name, before in saved.items() if self._hopes))
+            visit = self._flat_visitor()
             write("#pragma unroll 1", f"for (int {k} = 0; {k} < {depth} && {first} + {k} * {THREADS} < {end}; ++{k})")
             write(f"    {visit}({first} + {k} * {THREADS});", "}")
 
@@ -158,7 +175,7 @@ class Tiles(Code):
 
     def _rows_tile(self) -> None:
         tiles, write, depth = self._routine.tiling, self.write, self._routine.tiling.depth
-        body, top, left, k, column = self._own("body top left k column")
+        body, top, left, k, column, usual = self._own("body top left k column usual")
         (across, down, layer), (rows, columns) = self._place_tile(), self._counts[-2:]
         shifted = tiles.lead is not None and not tiles.rotated
         width, height, y = (THREADS, 1, 0) if shifted else ("blockDim.x", "blockDim.y", "threadIdx.y")
@@ -183,12 +200,11 @@ class Tiles(Code):
         arguments = [*self._positions[: -1 - len(at)], *at, column]
         inside = [test.replace(step, str(depth - 1)) for test in within]
         inside += [f"{left} + {(tiles.columns - 1) * THREADS} < {columns}", *[f"{left} >= {tiles.slack}"] * shifted]
-        write(f"if ({' && '.join(inside)}) {{")
-        functions = self._own("fetch rest" if self._routine.early else "body")
-        self._unrolled(depth * tiles.columns, functions, arguments, locate)
+        write(f"bool {usual} = {' && '.join(inside)};", f"if ({usual}) {{")
+        self._unrolled(depth * tiles.columns, "body", arguments, locate)
         if depth * tiles.columns > 1:
             guarded = f"if ({' && '.join(within)} && (u64){column} < (u64){columns}) {body}({', '.join(arguments)});"
-            write("} else {" if shifted else f"}} else if ({left} < {columns}) {{")
+            write("}", f"if (!{usual}{f' && {left} < {columns}' * (not shifted)}) {{")
             write("#pragma unroll 1", each, locate, guarded, "}")
         write("}")
 

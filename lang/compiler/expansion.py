@@ -10,7 +10,7 @@ from functools import partial, reduce
 
 from sublocale.lang.compiler import ir, speculation
 from sublocale.lang.compiler.body import Body, Fold
-from sublocale.lang.compiler.builder import apply, compare, constant, select
+from sublocale.lang.compiler.builder import apply, compare, constant, exact, select
 from sublocale.lang.compiler.hoisting import hoisted
 from sublocale.lang.compiler.ir import INDEX, Checked, Const, Expr, Load, Op, Type, Var
 from sublocale.lang.compiler.tallies import Tally
@@ -33,11 +33,6 @@ from sublocale.lang.compiler.variant import (
 from sublocale.runtime.program import COMBINING
 
 _ZERO, _ONE = constant(0, INDEX), constant(1, INDEX)
-
-
-def exact(name: str, a: Expr, b: Expr | int) -> Expr:
-    """Arithmetic on positions, which cannot overflow."""
-    return Op(name, (a, constant(b, INDEX) if isinstance(b, int) else b), INDEX, exact=True)
 
 
 def flattened(positions: Sequence[Expr], counts: Sequence[Expr]) -> Expr:

@@ -107,6 +107,11 @@ class Op:
     type: Type
     exact: bool = False
 
+    @property
+    def partial(self) -> bool:
+        """Whether it is undefined for some operands, which an earlier test may have ruled out."""
+        return self.exact or self.name in ("quot", "rem", "udiv", "urem", "shr")
+
 
 @dataclass(frozen=True, slots=True)
 class Load:

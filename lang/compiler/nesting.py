@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from sublocale.lang.compiler import ir
 from sublocale.lang.compiler.body import Body, Fold
-from sublocale.lang.compiler.builder import apply, compare, constant
-from sublocale.lang.compiler.expansion import Expansion, exact, flattened
+from sublocale.lang.compiler.builder import apply, compare, constant, exact
+from sublocale.lang.compiler.expansion import Expansion, flattened
 from sublocale.lang.compiler.ir import INDEX, Expr, Op, Var
 from sublocale.lang.compiler.prefetch import Prefetch
 from sublocale.lang.compiler.routine import Early

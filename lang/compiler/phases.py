@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sublocale.lang.compiler import ir
-from sublocale.lang.compiler.builder import apply, compare, constant
-from sublocale.lang.compiler.expansion import exact, flattened, undisputed
+from sublocale.lang.compiler.builder import apply, compare, constant, exact
+from sublocale.lang.compiler.expansion import flattened, undisputed
 from sublocale.lang.compiler.ir import INDEX, Const, Load, Var
 from sublocale.lang.compiler.routine import Routine, Team
 from sublocale.lang.compiler.variant import ROW

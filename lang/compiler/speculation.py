@@ -8,13 +8,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from sublocale.lang.compiler import ir
-from sublocale.lang.compiler.builder import apply, compare, constant, select
+from sublocale.lang.compiler.builder import apply, compare, constant, exact, select
 from sublocale.lang.compiler.ir import INDEX, Checked, Const, Expr, Load, Op, Type, Var
 
 _LENGTH = 8  # trips
 _SMALL = 96  # nodes
-_SHORT = 64  # trips, of a loop that the CUDA compiler may unroll whole
-_PARTIAL = "quot", "rem", "udiv", "urem", "shr"  # undefined for operands that an earlier test may have ruled out
+SHORT_LOOP = 64  # trips, of a loop that the CUDA compiler may unroll whole
 
 MISSED = Var("missed#", Type.UINT32)  # 1 once an index has been out of range; a bool takes more instructions
 _LEFT = Var("left#early", Type.PY_BOOL)
@@ -29,7 +28,7 @@ def _suits(loop: ir.For, kinds: tuple[type, ...]) -> bool:
     first, stop = loop.start, loop.stop
     return (
         loop.counter.type.dtype == INDEX.dtype
-        and not (isinstance(first, Const) and isinstance(stop, Const) and stop.value - first.value <= _SHORT)
+        and not (isinstance(first, Const) and isinstance(stop, Const) and stop.value - first.value <= SHORT_LOOP)
         and all(isinstance(statement, kinds) for statement in ir.statements_in(loop.body))
         and sum(1 for _ in ir.nodes_of(loop.body)) <= _SMALL
     )
@@ -45,17 +44,13 @@ def _next_group(stop: Expr) -> Expr:
     return Op("cast", (apply("min", left, _LENGTH),), INDEX)
 
 
-def _plus(a: Expr, b: Expr) -> Expr:
-    return Op("add", (a, b), INDEX, exact=True)
-
-
 def _claiming(stop: Expr) -> ir.Block:
     """Takes the next group, or leaves the loop if there is none."""
     return [
         ir.If(compare("ge", _REACHED, stop), [_BREAK]),
         ir.Assign(_FIRST, _REACHED),
         ir.Assign(_TRIPS, Op("cast", (_next_group(stop),), Type.UINT32)),
-        ir.Assign(_REACHED, _plus(_FIRST, Op("cast", (_TRIPS,), INDEX))),
+        ir.Assign(_REACHED, exact("add", _FIRST, Op("cast", (_TRIPS,), INDEX))),
     ]
 
 
@@ -79,7 +74,7 @@ def gathering(usual: Expr, quick: ir.For, careful: ir.Block) -> ir.Block:
     saved, before = _saving(quick.body, "saved"), _saving(quick.body, "before")
     offset = apply("min", _NARROW, apply("sub", _TRIPS, 1))
     trip: ir.Block = [
-        ir.Assign(quick.counter, _plus(_FIRST, Op("cast", (offset,), INDEX))),
+        ir.Assign(quick.counter, exact("add", _FIRST, Op("cast", (offset,), INDEX))),
         *(ir.Assign(*pair) for pair in before),
         *quick.body,
         *(ir.Assign(v, select(compare("lt", _NARROW, _TRIPS), v, copy)) for copy, v in before),
@@ -110,7 +105,7 @@ def escaping(loop: ir.For) -> ir.Block | None:
     if not _suits(loop, (ir.Assign, ir.Line, ir.If, ir.Jump)) or _BREAK not in ir.statements_in(loop.body):
         return None
     for node in ir.nodes_of(loop.body):
-        if isinstance(node, Load) or (isinstance(node, Op) and (node.exact or node.name in _PARTIAL)):
+        if isinstance(node, Load) or (isinstance(node, Op) and node.partial):
             return None
     saved, stop = _saving(loop.body, "saved"), loop.stop
     quick = _with_exits(loop.body, [ir.Assign(_LEFT, constant(1, _LEFT.type))], whole=True)
@@ -119,10 +114,10 @@ def escaping(loop: ir.For) -> ir.Block | None:
         ir.If(compare("lt", _next_group(stop), _LENGTH), [_BREAK]),
         *(ir.Assign(*pair) for pair in saved),
         ir.Assign(_LEFT, constant(0, _LEFT.type)),
-        ir.For(WITHIN, _ZERO, _GROUP, _ONE, [ir.Assign(loop.counter, _plus(_REACHED, WITHIN)), *quick]),
+        ir.For(WITHIN, _ZERO, _GROUP, _ONE, [ir.Assign(loop.counter, exact("add", _REACHED, WITHIN)), *quick]),
         ir.If(_LEFT, [*(ir.Assign(variable, copy) for copy, variable in saved), _BREAK]),
-        ir.Assign(_REACHED, _plus(_REACHED, _GROUP)),
+        ir.Assign(_REACHED, exact("add", _REACHED, _GROUP)),
     ]
-    careful[:0] = ir.If(compare("ge", _NARROW, _TRIPS), [_BREAK]), ir.Assign(loop.counter, _plus(_FIRST, WITHIN))
+    careful[:0] = ir.If(compare("ge", _NARROW, _TRIPS), [_BREAK]), ir.Assign(loop.counter, exact("add", _FIRST, WITHIN))
     turn = [*_claiming(stop), ir.For(WITHIN, _ZERO, _GROUP, _ONE, careful), ir.Loop(groups)]
     return [ir.Assign(_REACHED, loop.start), ir.Loop(turn)]
