@@ -263,8 +263,16 @@ class Writer:
 # Floats never raise, and a loop takes NumPy's numbers wherever it takes Python's.
 _TOLERATED = re.compile(
     r"math domain|argument to ldexp|__round__|Cannot cast ufunc 'multiply' output|or pow\(\): (?=.*numpy).*, .*, "
-    "|instances of 'float' and 'complex'"  # the float may have met one of NumPy's, which can be compared
 )
+_UNORDERED = re.compile("instances of 'float' and 'complex'")
+
+
+def _may_promote(text):
+    """Whether a Python float could meet one of NumPy's, which can be compared with a complex."""
+    meetings = any(
+        isinstance(node, ast.If | ast.IfExp | ast.BoolOp | ast.For | ast.While) for node in ast.walk(ast.parse(text))
+    )
+    return meetings or bool(re.search(r"\b(min|max)\(", text))
 
 
 class Unspecified(BaseException):
@@ -288,6 +296,13 @@ class _Watcher(ast.NodeTransformer):
         ):
             variable = ast.Constant(isinstance(node, ast.Name) and node.id in ("x", "y"))
             return ast.copy_location(ast.Call(ast.Name("watched", ast.Load()), [node, variable], []), node)
+        return node
+
+    def visit_Return(self, node):
+        """A bool that is only returned is 0 or 1 in any type."""
+        self.generic_visit(node)
+        if isinstance(node.value, ast.Call):
+            node.value.args[1] = ast.Constant(False)
         return node
 
     def visit_JoinedStr(self, node):
@@ -314,7 +329,7 @@ def _plainly(text, values):
                 results.append(namespace["body"](i))
             except (Exception, KeyboardInterrupt) as error:
                 of_floats = isinstance(error, ArithmeticError) and "integer" not in str(error)
-                if of_floats or _TOLERATED.search(str(error)):
+                if of_floats or _TOLERATED.search(str(error)) or (_UNORDERED.search(str(error)) and _may_promote(text)):
                     raise Unspecified from None
                 failures.append(error)
     return failures[0] if failures else results, namespace["out"], printed.getvalue()

@@ -153,12 +153,13 @@ def test_freed_blocks_fill_at_most_a_quarter_of_a_gpu(python):
         with sl.on(gpu):
             for n in range(1000):
                 sl.empty(64 * n)
+                gpu.synchronize()  # or else releases may lag, and the shortage empties the cache
         print(gpu.memory_stats().cached_bytes, len(gpu._place.allocator._cache))
         """,
         SUBLOCALE_GPU_MEMORY="8MiB",
     ).stdout
     cached, sizes = map(int, shown.split())
-    assert 0 < cached <= 2 << 20 and sizes < 10
+    assert 1 << 20 < cached <= 2 << 20 and sizes < 10
 
 
 def test_a_place_keeps_few_halos_of_an_array_and_none_of_a_dropped_one(gpu, other):
