@@ -46,7 +46,7 @@ def compile_cubin(text: str, architecture: int, fastmath: bool = False) -> bytes
     """
     target = _target(architecture)
     arithmetic = b"--use_fast_math" if fastmath else b"--fmad=false"  # a fused one would not give the host's bits
-    options = [f"--gpu-architecture={target}".encode(), arithmetic, b"--std=c++17"]
+    options = [f"--gpu-architecture={target}".encode(), arithmetic, b"--std=c++17", b"--minimal"]
     program = _value(nvrtc.nvrtcCreateProgram(text.encode(), b"forall.cu", 0, [], []))
     try:
         if (answer := nvrtc.nvrtcCompileProgram(program, len(options), options))[0]:
