@@ -2,12 +2,16 @@
 
 Every job gets a thread at once, since jobs may wait for each other. But only one thread is woken at a time, and it
 wakes the next only if jobs are still queued when it takes its own. So a few threads see off many short jobs.
+
+Idle threads end one at a time too. Hundreds that woke together would each ask for the GIL every few milliseconds,
+which can starve its holder for minutes.
 """
 
 import itertools
 import os
 import sys
 import threading
+import time
 import traceback
 from abc import ABC, abstractmethod
 from collections import deque
@@ -43,12 +47,24 @@ class Job(ABC):
         """In place of `run`, if there is no thread to be had."""
 
 
+class _Seat:
+    """Where a thread waits for a job."""
+
+    __slots__ = ("dismissed", "gate", "since")
+
+    def __init__(self) -> None:
+        self.gate = threading.Lock()
+        self.gate.acquire()
+        self.since = 0.0
+        self.dismissed = False
+
+
 new_number = itertools.count().__next__  # for tasks, groups and calls
 
 queued: deque[Job] = deque()
 running: dict[int, Job] = {}  # by thread
 computing: set[int] = set()  # threads in a host loop, whose cores nobody should take to wait on
-_idle: list[threading.Lock] = []
+_idle: list[_Seat] = []  # the longest idle first. That one alone watches the time.
 _waking = False  # a thread is on its way to the queue
 
 # For nodes that are processes. `linger` polls for messages for a moment, or until its argument gives a true value.
@@ -104,7 +120,7 @@ def _recruit() -> None:
                 return
             _waking = True
             if _idle:
-                return _idle.pop().release()
+                return _idle.pop().gate.release()
         threading.Thread(target=_work, name="sublocale-task", daemon=True).start()
     except RuntimeError as error:
         with monitor:
@@ -136,17 +152,38 @@ def _stay_awake(poll: Callable[[Callable[[], object]], object], me: int) -> bool
     return True
 
 
+def _dismiss_one() -> None:
+    with monitor:
+        if len(_idle) > 1 and time.monotonic() - _idle[1].since >= _IDLE_SECONDS:
+            seat = _idle.pop(1)
+            seat.dismissed = True
+            seat.gate.release()
+
+
+def _rest(seat: _Seat, first: bool) -> bool:
+    """Whether the thread has been woken for a job. If not, it is to end."""
+    while not seat.gate.acquire(timeout=_IDLE_SECONDS if first else -1):
+        with monitor:
+            if _idle == [seat]:
+                _idle.clear()
+                return False
+        _dismiss_one()
+    if seat.dismissed:
+        _dismiss_one()
+    return not seat.dismissed
+
+
 def _work() -> None:
     global _waking
-    gate, me, woken = threading.Lock(), threading.get_ident(), True
-    gate.acquire()
+    seat, me, woken = _Seat(), threading.get_ident(), True
     while True:
         with monitor:
             _waking &= not woken
             woken = not queued
             if woken:
                 running.pop(me, None)
-                _idle.append(gate)
+                first, seat.since = not _idle, time.monotonic()
+                _idle.append(seat)
             else:
                 running[me] = queued.popleft()
         if not woken:
@@ -154,11 +191,8 @@ def _work() -> None:
                 _recruit()
             running[me].run()
             woken = linger is not None and _stay_awake(linger, me)
-        elif not gate.acquire(timeout=_IDLE_SECONDS):
-            with monitor:
-                if gate in _idle:
-                    return _idle.remove(gate)
-            gate.acquire()
+        elif not _rest(seat, first):
+            return
 
 
 def _forget_threads() -> None:

@@ -411,3 +411,31 @@ def test_a_futures_callback_runs_as_part_of_its_task(gpu):
         future.add_done_callback(lambda _: fail(SystemExit()))
         gate.put(None)
     assert seen == [gpu]
+
+
+def test_idle_threads_end_one_at_a_time_and_the_pool_goes_on(python):
+    """Many that woke together would starve a thread that holds the GIL."""
+    shown = python(
+        """
+        import threading, time
+        from sublocale.runtime import threads
+
+        def pool():
+            return sum(thread.name == "sublocale-task" for thread in threading.enumerate())
+
+        def meet(n):
+            barrier = sl.Barrier(n)
+            sl.coforall(range(n), lambda _: barrier.wait())
+
+        timed, rest = [], threads._rest
+        threads._rest = lambda seat, first: (timed.append(first), rest(seat, first))[1]
+        threads._IDLE_SECONDS = 0.2
+        for _ in range(2):
+            meet(40)
+            while pool():
+                time.sleep(0.01)
+            print(len(timed) >= 39, sum(timed) < 10)
+            timed.clear()
+        """
+    ).stdout
+    assert shown.split() == ["True"] * 4
