@@ -149,8 +149,10 @@ def _launch(loop: tuple[Any, Any, Any], body: Any) -> Any:
     key: Any
     if type(space) is int:
         key, place = space, scope.place or host_place()
+    elif type(space) is Domain and (data := space._place) and not data.spread:
+        key, place = space._dims, scope.place or data
     else:
-        key, place = space._dims if type(space) is Domain else _dims(space), _place(space)
+        key, place = _dims(space), _place(space)
     if options:
         key = (key, options) if options[0] and options[1] is options[2] is options[3] is None else None
     result = MISS

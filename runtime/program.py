@@ -73,6 +73,7 @@ class Work(NamedTuple):
     threads: tuple[int, int]
     together: bool = False  # on a host, each iteration is a task with a worker of its own
     tallies: bool = False  # each block or chunk ends by adding to memory that they all share
+    ragged: bool = False  # a core cannot run the iterations in whole vectors, so each takes it longer
 
 
 class Report(NamedTuple):

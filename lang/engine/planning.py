@@ -24,6 +24,8 @@ from sublocale.runtime.program import MAX_SLOTS, Work
 from sublocale.runtime.views import Layout, Shape, dense
 
 LEAST_TO_STUDY = 1 << 14  # iterations; fewer are run in the plainest way, which is quicker to plan
+_LEAST_TO_SHARE = 1 << 12  # iterations of any short body
+_SHORT_ROW = 32
 _SHORT = 1 << 15  # iterations, which one core has run before others would have begun
 
 
@@ -111,6 +113,14 @@ def _plain_course(call: Call, apart: bool) -> _Course:
     return _Course(tiled, order, tuple(early), tallies)
 
 
+def _ragged(call: Call) -> bool:
+    if call.iterations < _LEAST_TO_SHARE or call.loop.usage.heavy:
+        return False
+    if call.proofs().checked or call.shape[-1] < _SHORT_ROW:
+        return True
+    return len(call.dims) > 1 and bool(Walks(call, output_layouts(call)).crossing)
+
+
 def _course(call: Call, apart: bool) -> _Course:
     nest, loop, shape, order = call.mode.nest, call.loop, _launched_shape(call), tuple(range(len(call.dims)))
     short = call.iterations < _SHORT
@@ -127,7 +137,9 @@ def _course(call: Call, apart: bool) -> _Course:
         tiles, work, values = tiling.tile_segments(math.prod(shape), nest.lanes, call.mode.chunk)
         order = order if short or nest.scan else Walks(call, ()).order
         return _Course((tiles, work._replace(heavy=not short), values), order)
-    return _plain_course(call, apart)
+    course = _plain_course(call, apart)
+    tiles, work, values = course.tiled
+    return course._replace(tiled=(tiles, work._replace(ragged=not work.tallies and _ragged(call)), values))
 
 
 def choose_kernel(call: Call, masked: Collection[int], apart: bool) -> tuple[Kernel, Work, dict[str, int]]:

@@ -27,6 +27,7 @@ _CHUNKS_PER_WORKER = 16
 _MOST_CHUNKS = 2048  # their reports are on the stack
 # In light iterations: the most that one worker does alone, the least for each of several, and the least for a chunk.
 _ALONE, _SHARE, _CHUNK = 16384, 4096, 16384
+_RAGGED = 3  # light iterations for one that is not vectorized
 _TALLYING_SHARE, _TALLYING_CHUNK = 8192, 1 << 18  # chunks contend when they add their tallies up
 _POOL_WORDS, _POOL_NAP, _POOL_SEATS, _SEAT_WORDS = 50, 48, 49, 16  # %Pool and %Seat
 
@@ -125,10 +126,11 @@ def _chunks_wanted(work: Work, threads: int) -> int:
         return work.iterations
     if work.heavy:
         return min(threads * _CHUNKS_PER_WORKER, _MOST_CHUNKS)
-    if work.iterations <= _ALONE:
+    weight = _RAGGED if work.ragged else 1
+    if work.iterations * weight <= _ALONE:
         return 1
     share, chunk = (_TALLYING_SHARE, _TALLYING_CHUNK) if work.tallies else (_SHARE, _CHUNK)
-    workers = min(threads, work.iterations // share)
+    workers = min(threads, work.iterations * weight // share)
     return min(workers * min(max(work.iterations // (workers * chunk), 1), _CHUNKS_PER_WORKER), _MOST_CHUNKS)
 
 
