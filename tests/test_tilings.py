@@ -65,6 +65,7 @@ def test_a_stencil_counts_each_cell_once(kernels, shape, looks):
     [
         ((37, 13, 64), {"spacing": "stacked", "rotated": True}),
         ((41, 33, 16), {"spacing": "stacked"}),
+        ((37, 9, 250), {"spacing": "stacked", "depth": 6}),
         ((5, 6, 140_000), {"downward": True}),
         ((900, 7, 7), {"style": "flat"}),
     ],
@@ -179,6 +180,21 @@ def test_counts_made_before_a_bad_index_are_kept(kernels, host):
 
         same(bins, np.bincount(values[:-1]))
     assert any(routine.before for routine in kernels)
+
+
+@pytest.mark.parametrize(
+    "shape, turned, ragged",
+    [((100, 100), False, False), ((100, 100), True, True), ((900, 9), False, True), ((30, 30), True, False)],
+)
+def test_a_short_loop_is_ragged_if_it_crosses_rows_or_has_short_ones(monkeypatch, shape, turned, ragged):
+    chosen, choose = [], launcher.choose_kernel
+    monkeypatch.setattr(launcher, "choose_kernel", lambda *given: chosen.append(choose(*given)) or chosen[-1])
+    values = numbers(shape)
+    a, b = sl.array(values), sl.array(values).T if turned else sl.array(values)
+    assert forall(shape, lambda i, j: a[i, j] * b[i, j], reduce="+") == (values * b.to_numpy()).sum(
+        dtype="float64"
+    ).astype("float32")
+    assert chosen[0][1].ragged == ragged
 
 
 def test_an_addition_whose_old_value_is_used_is_not_tallied(kernels):

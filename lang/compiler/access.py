@@ -19,6 +19,7 @@ Box = tuple[Interval, ...]
 Known = dict[str, Interval]
 
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+_FEW_LOADS = 8
 _LARGE = 4000  # nodes
 _SMALL_SUM = 16  # nodes
 
@@ -33,10 +34,22 @@ class Usage:
         self.prints = any(isinstance(s, ir.Print) for s in statements)
         self.has_loops = any(isinstance(s, ir.Loop | ir.For) for s in statements)
         self.heavy = self.has_loops or len(nodes) > _LARGE
+        self.slight = not (self.heavy or self.atomic or body.fold) and _is_slight(nodes)
         deciding = _deciding(statements, nodes)
         # Positions of the scalars that proofs depend on. A launch that changes one needs new proofs.
         self.deciding = [k for k, v in enumerate(body.scalars) if v.name in deciding and not v.type.is_float]
         self.swept = _swept(body, statements)
+
+
+def _is_slight(nodes: list[Expr]) -> bool:
+    """Whether they are sums and products of a few 32-bit elements."""
+    loads = {node for node in nodes if isinstance(node, Load)}
+    plain = all(
+        node.name in ("add", "sub", "mul", "neg", "cast") or (node.name == "div" and isinstance(node.args[1], Const))
+        for node in nodes
+        if isinstance(node, Op)
+    )
+    return plain and len(loads) <= _FEW_LOADS and all(load.type.bits <= 32 for load in loads)
 
 
 def _integer_names(node: Expr) -> set[str]:

@@ -30,6 +30,7 @@ _FEW_THREADS = 1 << 17
 _DEPTH = 4
 _REDUCING_DEPTH = 8
 _STACKED_DEPTH, _STACKED_WIDTH = 3, 128
+_SLIGHT_STACK = 6, 6  # the depth, and the blocks at once, which leaves a thread 40 registers
 # For quick forms of each width: the depth, and the blocks that must fit on a multiprocessor at once.
 # Overlapping iterations takes more registers than the compiler would choose to use.
 _HOPING = {32: (6, 4), 64: (2, 3)}
@@ -41,7 +42,8 @@ _FEW_ROWS = 32
 _LONG_LANE = 128  # elements
 _CROSSED_BYTES, _CROSSED_SIDE = 16 << 10, 64
 _REDUCING_BLOCKS = 1 << 14
-_TALLYING_BLOCKS = 1 << 12
+# Each block ends by adding to the same few addresses. But with few blocks, one that has slow tiles holds up the rest.
+_TALLYING_BLOCKS, _EVEN_TALLYING_BLOCKS = 1 << 12, 1 << 10
 _MOST_BLOCKS = 2**31 - 1
 _STAGED_BYTES = 124  # for each thread of a scan
 
@@ -77,6 +79,7 @@ class Traits(NamedTuple):
     crossing: int = 0  # the bytes that an iteration loads through shared memory
     patchy: bool = False  # a warp does better on a patch of the space than on a piece of a row
     tallies: bool = False
+    slight: bool = False  # an iteration needs few registers
 
 
 @dataclass(frozen=True)
@@ -184,10 +187,13 @@ def _in_rows(shape: tuple[int, ...], traits: Traits, huge: bool) -> _Cut | None:
         columns = ceiling(_DEPTH * (1 if lead and lead.itemsize > 4 else 2), depth)
         width, tiling = THREADS, replace(tiling, depth=depth, columns=columns)
     elif not traits.heavy and len(outer) == 1 and layers >= _FEW_ROWS:
-        width, tiling = _width(rows * _DEPTH, length, _STACKED_WIDTH), replace(tiling, depth=_STACKED_DEPTH)
-        layers, tiling = ceiling(layers, tiling.depth), replace(tiling, spacing="stacked")
+        depth, at_once = _SLIGHT_STACK if traits.slight and length >= _STACKED_WIDTH else (_STACKED_DEPTH, 0)
+        width, layers = _width(rows * _DEPTH, length, _STACKED_WIDTH), ceiling(layers, depth)
+        tiling = replace(tiling, depth=depth, spacing="stacked", at_once=at_once)
     else:
         width = _width(rows, length, _WIDTH)
+        if traits.tallies and traits.arrays <= 2 and not traits.heavy and rows >= _FEW_ROWS:
+            tiling = replace(tiling, depth=_REDUCING_DEPTH)
     if width < WARP and traits.tallies and not traits.heavy:
         return None
     if width < WARP and tiling.spacing == "adjacent":
@@ -228,7 +234,8 @@ def tile(shape: tuple[int, ...], traits: Traits) -> Tiled:
     cut = _crossed(shape, traits.crossing, huge) if traits.crossing else None
     cut = cut or (_in_rows(shape, traits, huge) if len(shape) > 1 else None) or _flat(iterations, traits, huge)
     if traits.tallies:
-        most = min(most, _TALLYING_BLOCKS)
+        even = cut.tiling.style == "flat" and not traits.heavy
+        most = min(most, _EVEN_TALLYING_BLOCKS if even else _TALLYING_BLOCKS)
     elif fold and (cut.tiling.style == "flat" or not (traits.lead or traits.heavy)):
         most = min(most, _REDUCING_BLOCKS)
     passes = ceiling(cut.tiles, most)

@@ -106,7 +106,8 @@ def _plain_course(call: Call, apart: bool) -> _Course:
             early = _early(call, [walk.element for walk in walks.crossing if walk.element])
         order, crossing = walks.order, sum(load.type.dtype.itemsize for load in early.values())
         patchy = bool(walks.crossing) or (usage.heavy and not usage.reads)
-        traits = traits._replace(lead=walks.lead(), crossing=crossing, patchy=patchy)
+        slight = usage.slight and apart and not call.proofs().checked
+        traits = traits._replace(lead=walks.lead(), crossing=crossing, patchy=patchy, slight=slight)
     if hurried and not early and (call.proofs().checked or usage.atomic):
         early = _early(call, None)
     tiled = tiling.tile(tuple(shape[axis] for axis in order), traits)
