@@ -33,6 +33,13 @@ class Screen:
             for node in ir.nodes_in(value)
         )
 
+    def _is_rare(self, branch: ir.Block) -> bool:
+        """Whether it fails, or fails unless an index that it counts from the end is in range."""
+        match branch:
+            case [ir.Assign(index, _), ir.If(_, [ir.Fail()], [])]:
+                return self._known(index)
+        return len(branch) == 1 and isinstance(branch[0], ir.Fail)
+
     def _block(self, block: ir.Block) -> ir.Block:
         return [kept for statement in block for kept in (self._statement(statement) if self._certain else [statement])]
 
@@ -44,8 +51,7 @@ class Screen:
                 self._unknown.discard(target.name)
                 self.tests.append(statement)
                 return [statement]
-            case ir.If(test, [ir.Fail()] | [ir.Assign(), ir.If(_, [ir.Fail()], [])], []) if self._known(test):
-                # The second form counts a negative index from the end.
+            case ir.If(test, then, []) if self._is_rare(then) and self._known(test):
                 self.tests.append(ir.Assign(USUAL, apply("and", USUAL, apply("not", test))))
                 self.checks += 1
                 return []
