@@ -60,7 +60,8 @@ def _build(text: str, optimize: bool, symbols: dict[str, int]) -> tuple[Any, Any
     )
     module = _parse(text, machine)
     if optimize:
-        _optimize(module, machine, vectorize := len(text) <= _LONGEST_VECTORIZED)
+        vectorize = len(text) <= _LONGEST_VECTORIZED
+        _optimize(module, machine, vectorize=vectorize)
         if vectorize and _PREDICATED_DIVISION.search(str(module)):
             module.close()
             module = _parse(text, machine)
