@@ -200,11 +200,17 @@ class Tiles(Code):
         arguments = [*self._positions[: -1 - len(at)], *at, column]
         inside = [test.replace(step, str(depth - 1)) for test in within]
         inside += [f"{left} + {(tiles.columns - 1) * THREADS} < {columns}", *[f"{left} >= {tiles.slack}"] * shifted]
-        write(f"bool {usual} = {' && '.join(inside)};", f"if ({usual}) {{")
+        whole, wanted = " && ".join(inside), [f"{left} < {columns}"] * (not shifted)
+        if self._screens:
+            write(f"bool {usual} = {whole};")
+        write(f"if ({usual if self._screens else whole}) {{")
         self._unrolled(depth * tiles.columns, "body", arguments, locate)
         if depth * tiles.columns > 1:
             guarded = f"if ({' && '.join(within)} && (u64){column} < (u64){columns}) {body}({', '.join(arguments)});"
-            write("}", f"if (!{usual}{f' && {left} < {columns}' * (not shifted)}) {{")
+            if self._screens:
+                write("}", f"if ({' && '.join([f'!{usual}', *wanted])}) {{")
+            else:
+                write(f"}} else if ({wanted[0]}) {{" if wanted else "} else {")
             write("#pragma unroll 1", each, locate, guarded, "}")
         write("}")
 
