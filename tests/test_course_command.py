@@ -147,6 +147,13 @@ def test_each_broken_file_gets_one_clear_result_and_the_rest_are_graded(learn):
     assert sorted(path.name for path in Path("Bo").iterdir()) == ["01_Places.py", "mine.py"]
 
 
+def test_a_native_call_that_hears_no_signal_is_stopped_too(learn):
+    save("upload.txt", "import itertools\nsum(itertools.repeat(0))\n")
+    report = json.loads(learn("grade", "upload.txt", "--lesson", "scan", "--timeout", "1", "--json", status=1))
+    finding = report["folders"][0]["lessons"][0]["finding"]
+    assert (finding["reason"], finding["line"]) == ("hang", 2)
+
+
 def test_an_endless_loop_is_stopped_and_its_line_is_shown(learn):
     save("upload.txt", "n = 0\nwhile True: print('again')\n")
     report = json.loads(learn("grade", "upload.txt", "--lesson", "scan", "--timeout", "2", "--json", status=1))

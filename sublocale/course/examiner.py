@@ -5,6 +5,7 @@ import importlib
 import io
 import json
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -12,13 +13,14 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 from sublocale.course.diagnosis import diagnose
 from sublocale.course.student import Student
 
 _MOST_OUTPUT = 4000
 _MOST_MEMORY = 2 << 30
+_HANDLER_SECONDS = 1  # a handler cannot run during one long native call
 
 
 class _Output(io.RawIOBase):
@@ -49,6 +51,21 @@ def _limit_memory() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
+def _give_up_after(seconds: float, stacks: TextIO) -> None:
+    """Python's watchdog reads a stack while it changes, and may lose the student's line. So a handler tries first."""
+
+    def give_up(*_: object) -> NoReturn:
+        print("Timeout", file=stacks, flush=True)
+        faulthandler.dump_traceback(stacks)
+        os._exit(1)
+
+    if sys.platform != "win32":
+        signal.signal(signal.SIGALRM, give_up)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        seconds += _HANDLER_SECONDS
+    faulthandler.dump_traceback_later(seconds, exit=True, file=stacks)
+
+
 def main(lesson: str, program: str, students_folder: str, patience: str) -> NoReturn:
     """Leaves `journal`, `call`, `output` and `stacks` for `grading`, in the folder above the program's."""
     rubric = importlib.import_module(f"sublocale.course.lessons.{lesson}.rubric")
@@ -58,7 +75,7 @@ def main(lesson: str, program: str, students_folder: str, patience: str) -> NoRe
     journal, stacks = (desk / "journal").open("w", buffering=1), (desk / "stacks").open("w")
 
     def passes(step: Callable[[], None]) -> bool:
-        faulthandler.dump_traceback_later(float(patience), exit=True, file=stacks)
+        _give_up_after(float(patience), stacks)
         finding, student.advice, student.advice_by_words = None, {}, {}
         try:
             step()
