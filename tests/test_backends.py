@@ -164,3 +164,11 @@ class TestTheEmulatedGpuIsStrict:
         unordered = backend.make_stream()
         copy(a, source)
         assert read(backend, unordered, a._view.address, a.nbytes).view(float).min() == 0
+
+
+def test_large_host_arrays_start_at_different_places_in_a_huge_page():
+    sl.here().trim()
+    arrays = [sl.full(1 << 20, k, "float32") for k in range(8)]
+    starts = {np.asarray(array).ctypes.data % (1 << 20) for array in arrays}
+    assert len(starts) == 8 and not any(start % 64 for start in starts)
+    assert [(array[0], array[-1]) for array in arrays] == [(k, k) for k in range(8)]

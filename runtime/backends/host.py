@@ -1,6 +1,7 @@
 """The host: ordinary memory, and loops that run on the cores while their caller waits."""
 
 import ctypes
+import itertools
 import os
 import platform
 import sys
@@ -17,6 +18,10 @@ from sublocale.runtime.program import Program, Report, Work
 from sublocale.runtime.stopwatch import Stopwatch
 
 _ALIGNMENT = 64
+# Large arrays start at different places in their huge pages. If two start alike, a stencil from one to the other
+# can take three times as long.
+_HUGE, _STAGGER_PERIOD = 4 << 20, 256 << 10
+_offsets = itertools.cycle(range(0, _STAGGER_PERIOD, 28 << 10))
 
 _Ticket = tuple[bytes, Stopwatch | None]
 
@@ -41,8 +46,9 @@ def _memory_capacity() -> int:
 
 def aligned_memory(nbytes: int) -> tuple[int, NDArray[np.uint8]]:
     """An address, and the array that keeps it valid. NumPy asks for huge pages where they help."""
-    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-    skip = -memory.ctypes.data % _ALIGNMENT
+    period, offset = (_ALIGNMENT, 0) if nbytes < _HUGE else (_STAGGER_PERIOD, next(_offsets))
+    memory = np.empty(nbytes + period, np.uint8)
+    skip = (offset - memory.ctypes.data) % period
     return memory.ctypes.data + skip, memory[skip : skip + nbytes]
 
 
